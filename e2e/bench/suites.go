@@ -1,0 +1,37 @@
+package main
+
+import (
+	"time"
+
+	"github.com/causeway-ccm/causeway/e2e/sim/hetzner"
+)
+
+type suite struct {
+	// flags are those of the peer's chart.
+	flags []string
+	work  []work
+}
+
+var suites = map[string]suite{
+	"hcloud": {
+		flags: []string{
+			"--allow-untagged-cloud", "--route-reconciliation-period=30s", "--allocate-node-cidrs=true",
+			"--feature-gates=CloudControllerManagerWatchBasedRoutesReconciliation=true",
+		},
+		work: []work{
+			{"one node at a time", func(b *bench) string { return b.onHetzner(true).oneByOne(10) }},
+			{"50 nodes at once, network locks", func(b *bench) string { return b.onHetzner(true).burst(50) }},
+			{"50 nodes at once, no locks", func(b *bench) string { return b.onHetzner(false).burst(50) }},
+			{"10 two-port Services on 20 nodes", func(b *bench) string { return b.onHetzner(true).services(10, 20) }},
+			{"restart with 10 settled Services", func(b *bench) string { return b.onHetzner(true).restart(10, 20) }},
+			{"recovery", func(b *bench) string { return b.onHetzner(true).recovery() }},
+			{"idle, 60 nodes of which 3 are off", func(b *bench) string { return b.onHetzner(false).idle(60, 3, 1) }},
+		},
+	},
+}
+
+func (b *bench) onHetzner(locks bool) *bench {
+	cloud := hetzner.Start(b.t, hetzner.Options{Latency: 30 * time.Millisecond, ActionTime: 300 * time.Millisecond, Locks: locks})
+	b.cloud, b.front = cloud, cloud.Front
+	return b
+}

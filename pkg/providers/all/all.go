@@ -1,0 +1,6 @@
+// Package all links every provider into a program.
+package all
+
+import (
+	_ "github.com/causeway-ccm/causeway/pkg/providers/hetzner" // --cloud-provider=hcloud
+)
