@@ -42,6 +42,7 @@ func newCommand() (*cobra.Command, error) {
 		`Which controller drives routes: "causeway", which acts on Node events at once, or "stock", that of k8s.io/cloud-provider.`)
 	flags.DurationVar(&w.driftPeriod, "drift-check-period", 100*time.Second,
 		"How often routes and load balancers are checked for changes made by others.")
+	flags.StringArrayVar(&w.userAgent, "user-agent", nil, "Text to put before the User-Agent of calls to OpenStack. May be repeated.")
 
 	command := app.NewCloudControllerManagerCommand(standard, w.newCloud, w.controllers(), names.CCMControllerAliases(), own, server.SetupSignalHandler())
 	command.Use = "ccm"

@@ -2,21 +2,24 @@
 package main
 
 import (
+	"fmt"
 	"os"
 
 	"k8s.io/component-base/cli"
 	_ "k8s.io/component-base/logs/json/register"
 	_ "k8s.io/component-base/metrics/prometheus/clientgo"
 	_ "k8s.io/component-base/metrics/prometheus/version"
-	"k8s.io/klog/v2"
 
 	_ "github.com/causeway-ccm/causeway/pkg/providers/all"
 )
 
 func main() {
 	command, err := newCommand()
-	if err != nil {
-		klog.Exit(err)
+	if err == nil {
+		err = cli.RunNoErrOutput(command)
 	}
-	os.Exit(cli.Run(command))
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "ccm:", err)
+		os.Exit(1)
+	}
 }

@@ -3,23 +3,16 @@ package main
 import (
 	"context"
 	"errors"
-	"maps"
 	"net/http"
 	"os"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/kubernetes/scheme"
 	cloudprovider "k8s.io/cloud-provider"
-	"k8s.io/cloud-provider/app"
 	"k8s.io/cloud-provider/app/config"
-	"k8s.io/cloud-provider/names"
 	"k8s.io/cloud-provider/options"
 	"k8s.io/component-base/metrics/legacyregistry"
-	manager "k8s.io/controller-manager/app"
-	"k8s.io/controller-manager/controller"
-	"k8s.io/controller-manager/pkg/features"
 	"k8s.io/klog/v2"
 
 	"github.com/causeway-ccm/causeway/internal/version"
@@ -33,6 +26,7 @@ type wiring struct {
 	routeController  string
 	driftPeriod      time.Duration
 	routePeriodGiven bool
+	userAgent        []string
 
 	// cidrs is empty while routes are off.
 	cidrs routes.ClusterCIDRs
@@ -48,6 +42,7 @@ func (w *wiring) configure(standard *options.CloudControllerManagerOptions) erro
 		ReadFile:    os.ReadFile,
 		ConfigFile:  shared.CloudProvider.CloudConfigFile,
 		ClusterName: shared.ClusterName,
+		UserAgent:   w.userAgent,
 	})
 	if err != nil {
 		return err
@@ -106,61 +101,4 @@ func servePlainMetrics(address string) {
 	mux.Handle("/metrics", legacyregistry.Handler())
 	server := &http.Server{Addr: address, Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 	klog.ErrorS(server.ListenAndServe(), "Metrics are served only on the secure port", "address", address)
-}
-
-// controllers returns the stock controllers, with ours in or beside two of them under the same names.
-func (w *wiring) controllers() map[string]app.ControllerInitFuncConstructor {
-	all := maps.Clone(app.DefaultInitFuncConstructors)
-	for name, start := range map[string]starter{names.NodeRouteController: w.startRoutes, names.ServiceLBController: w.startLoadBalancers} {
-		stock := all[name]
-		all[name] = app.ControllerInitFuncConstructor{
-			InitContext: stock.InitContext,
-			Constructor: func(init app.ControllerInitContext, completed *config.CompletedConfig, cloud cloudprovider.Interface) app.InitFunc {
-				return func(ctx context.Context, shared manager.ControllerContext) (controller.Interface, bool, error) {
-					started, err := start(ctx, completed, init.ClientName, func() (bool, error) {
-						_, started, err := stock.Constructor(init, completed, cloud)(ctx, shared)
-						return started, err
-					})
-					return nil, started, err
-				}
-			},
-		}
-	}
-	return all
-}
-
-type starter func(ctx context.Context, completed *config.CompletedConfig, clientName string, startStock func() (bool, error)) (started bool, err error)
-
-func (w *wiring) startRoutes(ctx context.Context, completed *config.CompletedConfig, clientName string, startStock func() (bool, error)) (bool, error) {
-	if len(w.cidrs) == 0 {
-		return false, nil
-	}
-	reconciler := w.cloud.EnableRoutes(w.cidrs)
-	if w.routeController == stockRouteController {
-		return startStock()
-	}
-	// As upstream, the period has no effect with the feature gate on, which HCCM's chart sets beside it.
-	period := w.driftPeriod
-	given := completed.ComponentConfig.KubeCloudShared.RouteReconciliationPeriod.Duration
-	if w.routePeriodGiven && given > 0 && !utilfeature.DefaultFeatureGate.Enabled(features.CloudControllerManagerWatchBasedRoutesReconciliation) {
-		period = given
-	}
-	routeController, err := routes.NewController(reconciler, completed.ClientBuilder.ClientOrDie(clientName), completed.SharedInformers.Core().V1().Nodes(), period)
-	if err != nil {
-		return false, err
-	}
-	go routeController.Run(ctx)
-	return true, nil
-}
-
-func (w *wiring) startLoadBalancers(ctx context.Context, completed *config.CompletedConfig, clientName string, startStock func() (bool, error)) (bool, error) {
-	if w.cloud.Provider().LoadBalancers == nil {
-		return false, nil
-	}
-	balancers, err := w.cloud.EnableLoadBalancers(completed.ClientBuilder.ClientOrDie(clientName), w.driftPeriod)
-	if err != nil {
-		return false, err
-	}
-	go balancers.Run(ctx, int(completed.ComponentConfig.ServiceController.ConcurrentServiceSyncs))
-	return startStock()
 }

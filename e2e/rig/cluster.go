@@ -34,9 +34,10 @@ type ControlPlane struct {
 	client kubernetes.Interface
 }
 
+func init() { log.SetLogger(logr.Discard()) }
+
 // StartControlPlane takes its programs from KUBEBUILDER_ASSETS, or else from PATH.
 func StartControlPlane() (*ControlPlane, error) {
-	log.SetLogger(logr.Discard())
 	etcd, etcdErr := Tool("etcd")
 	apiserver, apiserverErr := Tool("kube-apiserver")
 	if err := errors.Join(etcdErr, apiserverErr); err != nil {

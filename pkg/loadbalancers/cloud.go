@@ -19,8 +19,8 @@ import (
 // never retried without a new plan. A failure worth retrying wraps
 // [cloudapi.ErrUnavailable]; a [*cloudapi.Warning] refuses the Service.
 type Cloud interface {
-	// Name is the name under which the Service's load balancer is made or
-	// adopted. Services with the same one are never reconciled at the same time.
+	// Name is the name or ID by which the Service asks for its load balancer.
+	// Services with the same one are never reconciled at the same time.
 	Name(service *v1.Service) string
 	// Plan compares the intent with the cloud as it was at or after since.
 	// Reads should be shared between Services.

@@ -25,6 +25,9 @@ const (
 	annotationPrefix = "causeway/"
 	// annotationAcceptOpen lets a load balancer be created although the cloud cannot enforce its source ranges.
 	annotationAcceptOpen = annotationPrefix + "accept-unenforced-source-ranges"
+	// AnnotationOwned is written by a provider that records a load balancer's ID on its Service. Its
+	// value, "SERVICE-UID/ID", tells that record from an ID that the user gave or copied.
+	AnnotationOwned = annotationPrefix + "owned-load-balancer"
 
 	autoscalerTaint = "ToBeDeletedByClusterAutoscaler"
 )

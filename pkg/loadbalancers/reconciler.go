@@ -86,7 +86,7 @@ func (r *Reconciler) plan(ctx context.Context, service *v1.Service, removal bool
 			return nil, fmt.Errorf("no load balancer is found: %w", err)
 		}
 	}
-	plan.Warnings = append(plan.Warnings, intent.UnknownAnnotations(annotationPrefix, []string{annotationAcceptOpen})...)
+	plan.Warnings = append(plan.Warnings, intent.UnknownAnnotations(annotationPrefix, []string{annotationAcceptOpen, AnnotationOwned})...)
 	keepLastTargets(plan)
 	slices.SortStableFunc(plan.Steps, func(a, b Step) int { return cmp.Compare(a.Phase, b.Phase) })
 	return plan, nil

@@ -25,6 +25,8 @@ type Settings struct {
 	ReadFile func(path string) ([]byte, error)
 	// ConfigFile and ClusterName are the values of --cloud-config and --cluster-name.
 	ConfigFile, ClusterName string
+	// UserAgent has the values of --user-agent.
+	UserAgent []string
 	// Nodes lists the cluster's Nodes.
 	Nodes func() []*v1.Node
 	// Warn reports a problem that arises later and concerns no one object.

@@ -34,15 +34,18 @@ type change func() (effect func(), failure *apiError)
 
 // begin starts an action. The change is checked now, and again when it takes effect at the action's end.
 func (c *Cloud) begin(kind string, resource int64, command string, check change) (object, *apiError) {
+	running := 0
 	for _, other := range c.actions {
-		if !c.opts.Locks || other.done || other.kind != kind || other.resource != resource {
-			continue
+		if !other.done && other.kind == kind && other.resource == resource {
+			running++
 		}
-		if kind == "network" {
-			return nil, &apiError{http.StatusConflict, "conflict", "the network is being changed"}
-		}
+	}
+	if c.opts.Locks && running > 0 && kind == "network" {
+		return nil, &apiError{http.StatusConflict, "conflict", "the network is being changed"}
+	} else if c.opts.Locks && running > 0 {
 		return nil, &apiError{http.StatusLocked, "locked", "an action is running on the resource"}
 	}
+	c.mostAtOnce = max(c.mostAtOnce, running+1)
 	if _, failure := check(); failure != nil {
 		return nil, failure
 	}

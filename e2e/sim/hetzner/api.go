@@ -50,6 +50,7 @@ type Cloud struct {
 	actions    map[int64]*action
 	failing    map[string]int
 	afterWrite func()
+	mostAtOnce int
 }
 
 type project struct {

@@ -205,3 +205,9 @@ func (c *Cloud) ForbidEmptyBalancers() {
 		}
 	}
 }
+
+// MostActionsAtOnce returns the most actions that ever ran on one resource together.
+func (c *Cloud) MostActionsAtOnce() int {
+	defer c.lock()()
+	return c.mostAtOnce
+}
