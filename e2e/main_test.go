@@ -10,15 +10,18 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/causeway-ccm/causeway/e2e/rig"
 	"github.com/causeway-ccm/causeway/e2e/sim/hetzner"
+	"github.com/causeway-ccm/causeway/e2e/stack"
 	"github.com/causeway-ccm/causeway/pkg/providers/providertest"
 	"github.com/causeway-ccm/causeway/pkg/routes"
 )
 
 var (
-	ccm string
+	ccm         string
+	onRealCloud = stack.Real()
 
 	// Control planes are slow to start, so the tests take turns on them.
 	planesMu   sync.Mutex
@@ -44,6 +47,9 @@ func run(m *testing.M) error {
 	}
 	if ccm, err = rig.Build(dir, "ccm", flags...); err != nil {
 		return err
+	}
+	if onRealCloud {
+		rig.Patience = 5 * time.Minute
 	}
 	if m.Run() != 0 {
 		err = errors.New("tests failed")
@@ -92,8 +98,15 @@ func newWorld[Cloud providertest.Fixture](t *testing.T, cloud Cloud) *world[Clou
 	return &world[Cloud]{Cluster: newCluster(t), t: t, cloud: cloud, access: cloud.Access()}
 }
 
-func onEachSimulator(t *testing.T, test func(*testing.T, *simulatedWorld)) {
+func needsSimulator(t *testing.T) {
+	if onRealCloud {
+		t.Skip("make test runs this on a simulator")
+	}
 	t.Parallel()
+}
+
+func onEachSimulator(t *testing.T, test func(*testing.T, *simulatedWorld)) {
+	needsSimulator(t)
 	for _, name := range slices.Sorted(maps.Keys(rig.Simulators)) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -102,14 +115,20 @@ func onEachSimulator(t *testing.T, test func(*testing.T, *simulatedWorld)) {
 	}
 }
 
+// onEachCloud runs on the simulators or, under make test-openstack, on the real cloud. There
+// the tests take turns, because their servers have the same names.
 func onEachCloud(t *testing.T, test func(*testing.T, *anyWorld)) {
+	if onRealCloud {
+		t.Run("openstack", func(t *testing.T) { test(t, newWorld[providertest.Fixture](t, stack.Start(t))) })
+		return
+	}
 	onEachSimulator(t, func(t *testing.T, w *simulatedWorld) {
 		test(t, &anyWorld{Cluster: w.Cluster, t: t, cloud: w.cloud, access: w.access})
 	})
 }
 
 func onHetzner(t *testing.T) *world[*hetzner.Cloud] {
-	t.Parallel()
+	needsSimulator(t)
 	return newWorld(t, rig.Simulators["hcloud"](t).(*hetzner.Cloud))
 }
 

@@ -13,6 +13,9 @@ import (
 )
 
 func underBothRouteControllers(t *testing.T, test func(t *testing.T, w *anyWorld, flags ...string)) {
+	if !onRealCloud {
+		t.Parallel()
+	}
 	for _, controller := range []string{"causeway", "stock"} {
 		t.Run(controller, func(t *testing.T) {
 			onEachCloud(t, func(t *testing.T, w *anyWorld) {
@@ -23,7 +26,6 @@ func underBothRouteControllers(t *testing.T, test func(t *testing.T, w *anyWorld
 }
 
 func TestRoutesAreDeletedOnlyInsideTheClusterCIDR(t *testing.T) {
-	t.Parallel()
 	underBothRouteControllers(t, func(t *testing.T, w *anyWorld, flags ...string) {
 		servers, needed := w.join("a", "b", "c")
 		spare := w.cloud.SpareAddress()
@@ -70,7 +72,6 @@ func TestRoutesAreDeletedOnlyInsideTheClusterCIDR(t *testing.T) {
 }
 
 func TestASupernetStays(t *testing.T) {
-	t.Parallel()
 	underBothRouteControllers(t, func(t *testing.T, w *anyWorld, flags ...string) {
 		supernet := providertest.Route("10.244.0.0/14", w.cloud.SpareAddress())
 		w.cloud.AddRoute(supernet)

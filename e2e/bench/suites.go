@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/causeway-ccm/causeway/e2e/sim/hetzner"
+	"github.com/causeway-ccm/causeway/e2e/stack"
 )
 
 type suite struct {
@@ -28,6 +29,20 @@ var suites = map[string]suite{
 			{"idle, 60 nodes of which 3 are off", func(b *bench) string { return b.onHetzner(false).idle(60, 3, 1) }},
 		},
 	},
+	"openstack": {
+		work: []work{
+			{"20 nodes at once", func(b *bench) string { return b.onOpenStack().burst(20) }},
+			{"4 two-port Services on 5 nodes", func(b *bench) string { return b.onOpenStack().services(4, 5) }},
+			{"restart with 4 settled Services", func(b *bench) string { return b.onOpenStack().restart(4, 5) }},
+			{"idle, 21 nodes of which 1 is off", func(b *bench) string { return b.onOpenStack().idle(21, 1, 1) }},
+		},
+	},
+}
+
+func (b *bench) onOpenStack() *bench {
+	project := stack.Start(b.t)
+	b.cloud, b.front = project, project.Front
+	return b
 }
 
 func (b *bench) onHetzner(locks bool) *bench {

@@ -5,6 +5,8 @@ import (
 
 	"github.com/causeway-ccm/causeway/e2e/sim"
 	"github.com/causeway-ccm/causeway/e2e/sim/hetzner"
+	"github.com/causeway-ccm/causeway/e2e/sim/openstack"
+	"github.com/causeway-ccm/causeway/e2e/stack"
 	"github.com/causeway-ccm/causeway/pkg/providers/providertest"
 )
 
@@ -18,5 +20,8 @@ type Simulator interface {
 var Simulators = map[string]func(T) Simulator{
 	"hcloud": func(t T) Simulator {
 		return hetzner.Start(t, hetzner.Options{ActionTime: 50 * time.Millisecond, Locks: true})
+	},
+	"openstack": func(t T) Simulator {
+		return stack.Simulated(t, openstack.Options{PendingTime: 50 * time.Millisecond})
 	},
 }

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"crypto/tls"
 	"fmt"
 	"io"
@@ -52,7 +53,7 @@ func (c *Cluster) Run(program string, access providertest.Access, flags ...strin
 	ctl := &Controller{LogFile: filepath.Join(t.TempDir(), "ccm.log"), t: t, port: FreePort(t), exited: make(chan struct{})}
 	ctl.cmd = exec.Command(program, append([]string{
 		"--cloud-provider=" + access.Provider, "--cloud-config=" + access.ConfigFile, "--kubeconfig=" + c.Kubeconfig,
-		"--cluster-cidr=" + ClusterCIDR, "--leader-elect=false",
+		"--cluster-cidr=" + ClusterCIDR, "--leader-elect=false", "--cluster-name=" + cmp.Or(access.ClusterName, "kubernetes"),
 		"--bind-address=127.0.0.1", "--secure-port=" + ctl.port, "--webhook-secure-port=0", "--authorization-always-allow-paths=/healthz,/metrics",
 	}, flags...)...)
 	ctl.cmd.Dir, ctl.cmd.Env = t.TempDir(), []string{}

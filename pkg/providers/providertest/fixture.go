@@ -55,6 +55,8 @@ type Access struct {
 	Provider   string
 	Env        map[string]string
 	ConfigFile string
+	// ClusterName is empty for the default.
+	ClusterName string
 }
 
 // Server is a machine of a Fixture.

@@ -1,6 +1,7 @@
 package providertest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -12,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
+	gocmp "github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -45,7 +46,7 @@ func (a Access) Settings() providers.Settings {
 	return providers.Settings{
 		LookupEnv:  func(key string) (string, bool) { value, ok := a.Env[key]; return value, ok },
 		ReadFile:   os.ReadFile,
-		ConfigFile: a.ConfigFile, ClusterName: "kubernetes",
+		ConfigFile: a.ConfigFile, ClusterName: cmp.Or(a.ClusterName, "kubernetes"),
 		Nodes: func() []*v1.Node { return nil },
 		Warn:  func(*cloudapi.Warning) {},
 	}
@@ -83,7 +84,7 @@ func (s *Subject) Must(err error) {
 // Equal fails the test if the values differ. Nil and empty are equal.
 func (s *Subject) Equal(what string, got, want any) {
 	s.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(netip.Addr{}, netip.Prefix{})); diff != "" {
+	if diff := gocmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(netip.Addr{}, netip.Prefix{})); diff != "" {
 		s.Errorf("%s (-want +got):\n%s", what, diff)
 	}
 }
