@@ -20,7 +20,7 @@ import (
 )
 
 var (
-	ccm         string
+	ccm, ccmctl string
 	onRealCloud = stack.Real()
 
 	// Control planes are slow to start, so the tests take turns on them.
@@ -46,6 +46,9 @@ func run(m *testing.M) error {
 		flags = []string{"-race"}
 	}
 	if ccm, err = rig.Build(dir, "ccm", flags...); err != nil {
+		return err
+	}
+	if ccmctl, err = rig.Build(dir, "ccmctl", flags...); err != nil {
 		return err
 	}
 	if onRealCloud {
@@ -134,7 +137,10 @@ func onHetzner(t *testing.T) *world[*hetzner.Cloud] {
 
 // start runs ccm with short periods, so that the tests need not wait for the real ones.
 func (w *world[_]) start(flags ...string) *rig.Controller {
-	controller := w.Run(ccm, w.access, append([]string{"--node-monitor-period=1s", "--drift-check-period=2s"}, flags...)...)
+	return w.logOnFailure(w.Run(ccm, w.access, append([]string{"--node-monitor-period=1s", "--drift-check-period=2s"}, flags...)...))
+}
+
+func (w *world[_]) logOnFailure(controller *rig.Controller) *rig.Controller {
 	w.t.Cleanup(func() {
 		if w.t.Failed() {
 			w.t.Log(controller.Log())

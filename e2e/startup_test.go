@@ -17,7 +17,7 @@ func TestStartUpStopsWithTheCause(t *testing.T) {
 		env  map[string]string
 		want string
 	}{
-		{flag: "--cloud-provider=aws", want: `"aws" is unknown: use one of hcloud`},
+		{flag: "--cloud-provider=aws", want: `"aws" is unknown: use one of hcloud, openstack`},
 		{flag: "--cluster-cidr=", want: "--cluster-cidr is required"},
 		{flag: "--cluster-cidr=10.244.0.0", want: `--cluster-cidr="10.244.0.0"`},
 		{flag: "--route-controller=other", want: "--route-controller"},

@@ -16,6 +16,7 @@ import (
 	manager "k8s.io/controller-manager/app"
 	"k8s.io/controller-manager/controller"
 	"k8s.io/controller-manager/pkg/features"
+	"k8s.io/klog/v2"
 
 	"github.com/causeway-ccm/causeway/pkg/routes"
 )
@@ -49,6 +50,7 @@ func (w *wiring) controllers() map[string]app.ControllerInitFuncConstructor {
 
 func (w *wiring) startRoutes(ctx context.Context, l launch) (bool, error) {
 	if len(w.cidrs) == 0 {
+		klog.InfoS("Routes are off: they need --configure-cloud-routes, and a network or router in the provider's settings")
 		return false, nil
 	}
 	reconciler := w.cloud.EnableRoutes(w.cidrs)

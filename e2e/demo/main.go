@@ -2,21 +2,15 @@
 package main
 
 import (
-	"context"
 	"flag"
 	"fmt"
-	"os"
+	"maps"
 	"path/filepath"
 	"slices"
-	"text/tabwriter"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/causeway-ccm/causeway/e2e/rig"
-	"github.com/causeway-ccm/causeway/pkg/instances"
-	"github.com/causeway-ccm/causeway/pkg/providers"
-	_ "github.com/causeway-ccm/causeway/pkg/providers/all"
 	"github.com/causeway-ccm/causeway/pkg/providers/providertest"
 	"github.com/causeway-ccm/causeway/pkg/routes"
 )
@@ -39,7 +33,7 @@ func main() {
 	rig.Main(func(t *rig.Script) {
 		simulate, known := rig.Simulators[*provider]
 		if !known {
-			t.Fatalf("PROVIDER=%s is unknown: use one of %v", *provider, providers.Names())
+			t.Fatalf("PROVIDER=%s is unknown: use one of %v", *provider, slices.Sorted(maps.Keys(rig.Simulators)))
 		}
 		fmt.Printf("Starting etcd, kube-apiserver and a simulator of %s.\n", *provider)
 		d := &demo{Cluster: rig.NewCluster(t), t: t, cloud: simulate(t)}
@@ -47,7 +41,7 @@ func main() {
 		if *stay {
 			d.cloud.CreateServers("spare")
 			fmt.Printf("\nThe sandbox runs until Ctrl-C. It has a server named \"spare\" that no Node uses yet.\n\n"+
-				"  export KUBECONFIG=%s\n  tail -f %s\n", d.Kubeconfig, controller.LogFile)
+				"  export KUBECONFIG=%s\n  %s doctor\n  tail -f %s\n", d.Kubeconfig, d.program("ccmctl"), controller.LogFile)
 			select {}
 		}
 	})
@@ -65,7 +59,8 @@ func (d *demo) run() *rig.Controller {
 		d.Join(rig.NewNode(server.Name, rig.PodCIDR(i)))
 		want = append(want, providertest.Route(rig.PodCIDR(i), server.Address))
 	}
-	d.step("Three Nodes have registered. The network has two routes of yours, and one left by a server long gone")
+	d.DeployPeer(d.cloud.Access())
+	d.step("Three Nodes have registered. The network has two routes of yours, and one left by a server long gone.\n   No controller runs yet, so this is what it would do")
 
 	controller := d.Run(d.program("ccm"), d.cloud.Access())
 	d.AwaitAvailable(names...)
@@ -96,28 +91,17 @@ func (d *demo) program(name string) string {
 func (d *demo) step(title string) {
 	d.steps++
 	fmt.Printf("\n%d. %s.\n\n", d.steps, title)
-	ctx := context.Background()
-	list, err := d.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
-	rig.Must(d.t, err)
-	nodes := func() (all []*v1.Node) {
-		for i := range list.Items {
-			all = append(all, &list.Items[i])
-		}
-		return all
+	d.show("routes")
+	if d.Service("web") != nil {
+		fmt.Println()
+		d.show("loadbalancers")
 	}
-	parts, err := providers.New(*provider, d.cloud.Access().Settings())
-	rig.Must(d.t, err)
-	cidrs, err := routes.ParseClusterCIDRs(rig.ClusterCIDR)
-	rig.Must(d.t, err)
-	plan, err := routes.NewReconciler(parts.Routes, cidrs, instances.NewDirectory(parts.Instances, nodes), nodes, nil).Plan(ctx)
-	rig.Must(d.t, err)
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "DESTINATION\tGATEWAY\tNODE\tVERDICT\tREASON")
-	for _, route := range plan.Decisions {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", route.Destination, route.Gateway, route.Node, route.Verdict, route.Reason)
-	}
-	rig.Must(d.t, table.Flush())
-	for _, lb := range d.cloud.LoadBalancers() {
-		fmt.Printf("\nLoad balancer %s sends to %v.\n", lb.Address, lb.Targets)
+}
+
+func (d *demo) show(command string) {
+	fmt.Println("$ ccmctl", command)
+	result := d.Tool(d.program("ccmctl"), nil, command)
+	if fmt.Print(result.Stdout); result.Code != 0 {
+		d.t.Fatalf("%s", result.Stderr)
 	}
 }

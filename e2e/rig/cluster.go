@@ -12,10 +12,8 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -30,16 +28,17 @@ type T = providertest.T
 
 // ControlPlane is an etcd and a kube-apiserver, with no controller and no kubelet.
 type ControlPlane struct {
-	env    *envtest.Environment
-	client kubernetes.Interface
+	env      *envtest.Environment
+	client   kubernetes.Interface
+	auditDir string
 }
 
 func init() { log.SetLogger(logr.Discard()) }
 
 // StartControlPlane takes its programs from KUBEBUILDER_ASSETS, or else from PATH.
 func StartControlPlane() (*ControlPlane, error) {
-	etcd, etcdErr := Tool("etcd")
-	apiserver, apiserverErr := Tool("kube-apiserver")
+	etcd, etcdErr := asset("etcd")
+	apiserver, apiserverErr := asset("kube-apiserver")
 	if err := errors.Join(etcdErr, apiserverErr); err != nil {
 		return nil, fmt.Errorf("%w\nrun this through make, which installs them", err)
 	}
@@ -51,19 +50,26 @@ func StartControlPlane() (*ControlPlane, error) {
 		Set("service-cluster-ip-range", "10.96.0.0/16,fd00:96::/112").
 		Set("advertise-address", "127.0.0.1").
 		Set("endpoint-reconciler-type", "none")
+	dir, err := os.MkdirTemp("", "causeway-audit-")
+	if err == nil {
+		err = os.WriteFile(filepath.Join(dir, "policy"), []byte(auditPolicy), 0o600)
+	}
+	if err != nil {
+		return nil, err
+	}
+	env.ControlPlane.GetAPIServer().Configure().Set("audit-policy-file", filepath.Join(dir, "policy")).Set("audit-log-path", filepath.Join(dir, "log"))
 	config, err := env.Start()
 	if err != nil {
 		return nil, err
 	}
 	config.WarningHandlerWithContext = rest.NoWarnings{}
 	clientset, err := kubernetes.NewForConfig(config)
-	return &ControlPlane{env, clientset}, err
+	return &ControlPlane{env, clientset, dir}, err
 }
 
 const startTimeout = 2 * time.Minute
 
-// Tool finds a Kubernetes program.
-func Tool(name string) (string, error) {
+func asset(name string) (string, error) {
 	if dir := os.Getenv("KUBEBUILDER_ASSETS"); dir != "" {
 		name = filepath.Join(dir, name)
 	}
@@ -71,7 +77,7 @@ func Tool(name string) (string, error) {
 }
 
 // Stop ends both programs.
-func (p *ControlPlane) Stop() error { return p.env.Stop() }
+func (p *ControlPlane) Stop() error { return errors.Join(p.env.Stop(), os.RemoveAll(p.auditDir)) }
 
 // Cluster is one test's use of a control plane.
 type Cluster struct {
@@ -83,7 +89,7 @@ type Cluster struct {
 	plane *ControlPlane
 }
 
-// Use hands the control plane to a test, and removes its Nodes, Services and events afterwards.
+// Use hands the control plane to a test, and removes what it leaves afterwards.
 func (p *ControlPlane) Use(t T) *Cluster {
 	c := &Cluster{Client: p.client, t: t, plane: p}
 	c.Kubeconfig = c.save(p.env.KubeConfig)
@@ -113,29 +119,6 @@ func (c *Cluster) save(kubeconfig []byte) string {
 	return path
 }
 
-// KubeconfigOf returns the path of a kubeconfig for the named user.
-func (c *Cluster) KubeconfigOf(user string, groups ...string) string {
-	authenticated, err := c.plane.env.AddUser(envtest.User{Name: user, Groups: groups}, nil)
-	Must(c.t, err)
-	kubeconfig, err := authenticated.KubeConfig()
-	Must(c.t, err)
-	return c.save(kubeconfig)
-}
-
-// KubeconfigWith returns the path of a kubeconfig that has these rights and no others.
-func (c *Cluster) KubeconfigWith(rules []rbacv1.PolicyRule) string {
-	ctx, meta := context.Background(), metav1.ObjectMeta{Name: "controller-" + rand.String(8)}
-	_, err := c.Client.RbacV1().ClusterRoles().Create(ctx, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: rules}, metav1.CreateOptions{})
-	Must(c.t, err)
-	_, err = c.Client.RbacV1().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
-		ObjectMeta: meta,
-		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: meta.Name},
-		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: meta.Name}},
-	}, metav1.CreateOptions{})
-	Must(c.t, err)
-	return c.KubeconfigOf(meta.Name)
-}
-
 func (c *Cluster) wipe() {
 	ctx, core := context.Background(), c.Client.CoreV1()
 	services := core.Services(metav1.NamespaceDefault)
@@ -147,6 +130,9 @@ func (c *Cluster) wipe() {
 		Must(c.t, client.IgnoreNotFound(services.Delete(ctx, service.Name, metav1.DeleteOptions{})))
 	}
 	Must(c.t, errors.Join(
+		c.Client.AppsV1().Deployments(metav1.NamespaceSystem).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}),
+		c.Client.AppsV1().DaemonSets(metav1.NamespaceSystem).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}),
+		core.Secrets(metav1.NamespaceSystem).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}),
 		core.Nodes().DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}),
 		core.Events(metav1.NamespaceDefault).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}),
 		client.IgnoreNotFound(c.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Delete(ctx, "cloud-controller-manager", metav1.DeleteOptions{})),

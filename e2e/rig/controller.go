@@ -35,6 +35,33 @@ func FreePort(t T) string {
 	return strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
 }
 
+func command(t T, program string, env map[string]string, args []string) *exec.Cmd {
+	cmd := exec.Command(program, args...)
+	cmd.Dir = t.TempDir()
+	cmd.Env = []string{"HOME=" + cmd.Dir}
+	for key, value := range env {
+		cmd.Env = append(cmd.Env, key+"="+value)
+	}
+	return cmd
+}
+
+// Result is how a program ended.
+type Result struct {
+	Stdout, Stderr string
+	Code           int
+}
+
+// Tool runs a program, such as ccmctl or helm, on the cluster. It sees no other variable than those in env.
+func (c *Cluster) Tool(program string, env map[string]string, args ...string) Result {
+	var stdout, stderr strings.Builder
+	cmd := command(c.t, program, env, args)
+	cmd.Stdout, cmd.Stderr, cmd.Env = &stdout, &stderr, append(cmd.Env, "KUBECONFIG="+c.Kubeconfig)
+	if err := cmd.Run(); cmd.ProcessState == nil {
+		Must(c.t, err)
+	}
+	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+}
+
 // Controller is a running cloud-controller-manager.
 type Controller struct {
 	// LogFile has its output.
@@ -46,20 +73,21 @@ type Controller struct {
 	exited chan struct{}
 }
 
-// Run starts a controller on the cluster until the test ends. Later flags override earlier ones.
-// It sees no variable but those of access, so it cannot reach a real cloud through the caller's.
+// Run starts a controller as an administrator, until the test ends. Later flags override earlier ones.
 func (c *Cluster) Run(program string, access providertest.Access, flags ...string) *Controller {
-	t := c.t
-	ctl := &Controller{LogFile: filepath.Join(t.TempDir(), "ccm.log"), t: t, port: FreePort(t), exited: make(chan struct{})}
-	ctl.cmd = exec.Command(program, append([]string{
+	return c.RunWith(program, access.Env, append([]string{
 		"--cloud-provider=" + access.Provider, "--cloud-config=" + access.ConfigFile, "--kubeconfig=" + c.Kubeconfig,
 		"--cluster-cidr=" + ClusterCIDR, "--leader-elect=false", "--cluster-name=" + cmp.Or(access.ClusterName, "kubernetes"),
-		"--bind-address=127.0.0.1", "--secure-port=" + ctl.port, "--webhook-secure-port=0", "--authorization-always-allow-paths=/healthz,/metrics",
 	}, flags...)...)
-	ctl.cmd.Dir, ctl.cmd.Env = t.TempDir(), []string{}
-	for key, value := range access.Env {
-		ctl.cmd.Env = append(ctl.cmd.Env, key+"="+value)
-	}
+}
+
+// RunWith starts a controller with these arguments, but on loopback. It sees no variable
+// but those in env, so it cannot reach a real cloud through the caller's.
+func (c *Cluster) RunWith(program string, env map[string]string, args ...string) *Controller {
+	t := c.t
+	ctl := &Controller{LogFile: filepath.Join(t.TempDir(), "ccm.log"), t: t, port: FreePort(t), exited: make(chan struct{})}
+	ctl.cmd = command(t, program, env, append(args,
+		"--bind-address=127.0.0.1", "--secure-port="+ctl.port, "--webhook-secure-port=0", "--authorization-always-allow-paths=/healthz,/metrics"))
 	log, err := os.Create(ctl.LogFile)
 	Must(t, err)
 	ctl.cmd.Stdout, ctl.cmd.Stderr = log, log

@@ -34,12 +34,14 @@ type Cloud interface {
 
 // Balancer is a load balancer as far as all clouds agree.
 type Balancer struct {
-	ID, Name  string
-	Mark      Mark
-	Addresses []string
+	ID, Name string
+	Mark     Mark
+	// ForService says that a controller, ours or the peer, made or took it for a Service.
+	ForService bool
+	Addresses  []string
 	// Ports are its listeners, such as "80/TCP".
 	Ports []string
-	// Targets are server IDs or addresses. [Cloud.List] may leave them out.
+	// Targets are server IDs or addresses. [Cloud.List] needs them only for one that is ForService and has no cluster's mark.
 	Targets []string
 }
 

@@ -245,16 +245,3 @@ func (r *Reconciler) Remove(ctx context.Context, service *v1.Service) (*Plan, er
 	plan, _, err := r.converge(ctx, pass{current: func() *v1.Service { return service }, removal: true, since: time.Now()})
 	return plan, err
 }
-
-// Orphans returns the load balancers marked as this cluster's whose Service is gone.
-func (r *Reconciler) Orphans(ctx context.Context, since time.Time) ([]*Balancer, error) {
-	owners, err := r.owners(ctx)
-	if err != nil {
-		return nil, err
-	}
-	all, err := r.cloud.List(ctx, since)
-	if err != nil {
-		return nil, fmt.Errorf("listing load balancers: %w", err)
-	}
-	return slices.DeleteFunc(all, func(b *Balancer) bool { return !owners.IsThisCluster(b.Mark.Cluster) || owners.Holder(b.Mark) != nil }), nil
-}

@@ -42,6 +42,10 @@ type Provider struct {
 	// Check tries the credentials and what the settings name. Any error but
 	// [cloudapi.ErrUnavailable] stops start-up.
 	Check func(ctx context.Context) error
+	// Budget, if set, returns the rate limit as of the last reply. A limit of 0 is unknown.
+	Budget func() (remaining, limit int)
+	// CheckFilters, if set, says where the cloud's firewalls would drop routed pod traffic to or from these servers.
+	CheckFilters func(ctx context.Context, servers []*instances.Server, cidrs routes.ClusterCIDRs) (blocked, doubtful []*cloudapi.Warning, err error)
 	// Warnings are about settings that cannot be honoured.
 	Warnings []*cloudapi.Warning
 	// MetricsAddress, if set, is where /metrics is also served over plain HTTP.

@@ -49,7 +49,7 @@ func (c *Cloud) neutronEndpoints() map[string]handler {
 }
 
 func (c *Cloud) create(r request, kind string) (int, Object) {
-	if kind == "security_group_rules" {
+	if r.body["security_group_rules"] != nil {
 		return c.createRules(r)
 	}
 	fields := r.body.Child(singular(kind)).with(Object{"project_id": r.project})

@@ -197,7 +197,7 @@ func markOf(lb *hcloud.LoadBalancer) loadbalancers.Mark {
 
 func summarize(lb *hcloud.LoadBalancer) *loadbalancers.Balancer {
 	summary := &loadbalancers.Balancer{
-		ID: formatID(lb.ID), Name: lb.Name, Mark: markOf(lb),
+		ID: formatID(lb.ID), Name: lb.Name, Mark: markOf(lb), ForService: lb.Labels[labelService] != "",
 		Addresses: addressesOf(lb),
 		Targets:   slices.Sorted(maps.Keys(serverTargets(lb))),
 	}

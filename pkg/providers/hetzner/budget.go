@@ -72,3 +72,9 @@ func (b *budget) observe(header http.Header) {
 	metrics.BudgetLimit.WithLabelValues().Set(limit)
 	metrics.BudgetRemaining.WithLabelValues().Set(remaining)
 }
+
+func (b *budget) left() (remaining, limit int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return int(b.remaining), int(b.limit)
+}

@@ -20,7 +20,7 @@ import (
 // in which Causeway catches up after an API that hung answers again.
 const callTimeout = 10 * time.Second
 
-func newClient(cfg *config, tokens *tokenSource) *hcloud.Client {
+func newClient(cfg *config, tokens *tokenSource, budget *budget) *hcloud.Client {
 	pool := http.DefaultTransport.(*http.Transport).Clone()
 	pool.MaxIdleConnsPerHost = widestLane
 	// The time-out is on an inner client, so that it does not run while a call waits for budget.
@@ -28,7 +28,7 @@ func newClient(cfg *config, tokens *tokenSource) *hcloud.Client {
 	opts := []hcloud.ClientOption{
 		hcloud.WithEndpoint(cfg.endpoint),
 		hcloud.WithApplication("causeway", version.String()),
-		hcloud.WithHTTPClient(&http.Client{Transport: &transport{client: inner, tokens: tokens}}),
+		hcloud.WithHTTPClient(&http.Client{Transport: &transport{client: inner, tokens: tokens, budget: budget}}),
 		hcloud.WithInstrumentation(legacyregistry.Registerer()),
 		// The SDK would repeat a POST that timed out, which may have taken effect.
 		hcloud.WithRetryOpts(hcloud.RetryOpts{MaxRetries: 0}),
@@ -43,7 +43,7 @@ func newClient(cfg *config, tokens *tokenSource) *hcloud.Client {
 type transport struct {
 	client *http.Client
 	tokens *tokenSource
-	budget budget
+	budget *budget
 }
 
 func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {

@@ -59,8 +59,8 @@ func readConfig(settings providers.Settings) (*config, error) {
 	cfg.readToken(env, settings.ReadFile)
 
 	if values.Get(env, "ROBOT_ENABLED", values.Bool, false) {
-		cfg.ignore("ROBOT_ENABLED=true has no effect: Robot servers are not supported. Their Nodes, routes and IP targets are left as they are, " +
-			"and new ones are not initialised. Unset it, or keep HCCM for this cluster.")
+		cfg.warnings = append(cfg.warnings, cloudapi.Warnf("SettingNotSupported", "ROBOT_ENABLED=true has no effect: Robot servers are not supported. "+
+			"Their Nodes, routes and IP targets are left as they are, and new ones are not initialised. Unset it, or keep HCCM for this cluster."))
 	}
 	for _, key := range []string{"HCLOUD_SERVER_CACHE_MODE", "HCLOUD_SERVER_CACHE_MAX_AGE"} {
 		if value := env.Text(key, ""); value != "" {

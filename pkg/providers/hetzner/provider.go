@@ -20,7 +20,8 @@ func newProvider(settings providers.Settings) (*providers.Provider, error) {
 		return nil, err
 	}
 	tokens := &tokenSource{current: cfg.token, file: cfg.tokenFile, readFile: settings.ReadFile, warn: settings.Warn}
-	client := newClient(cfg, tokens)
+	budget := &budget{}
+	client := newClient(cfg, tokens, budget)
 	writes := newWriter(client)
 	network := &network{client: client, writes: writes, nameOrID: cfg.network}
 	servers := &servers{client: client, network: network, cfg: cfg}
@@ -28,6 +29,7 @@ func newProvider(settings providers.Settings) (*providers.Provider, error) {
 
 	provider := &providers.Provider{
 		Instances:      servers,
+		Budget:         budget.left,
 		Warnings:       cfg.warnings,
 		MetricsAddress: cfg.metricsAddress,
 		Check:          func(ctx context.Context) error { return check(ctx, client, network) },

@@ -66,7 +66,7 @@ func TestSettingsTurnPartsOff(t *testing.T) {
 	if s.Provider.Routes != nil || s.Provider.LoadBalancers != nil {
 		t.Error("routes or load balancers are on")
 	}
-	s.Warned(s.Provider.Warnings, "SettingIgnored", "ROBOT_ENABLED")
+	s.Warned(s.Provider.Warnings, "SettingNotSupported", "ROBOT_ENABLED")
 	if providertest.NewSubject(t, cloud, with(env{"HCLOUD_NETWORK": ""})).Provider.Routes != nil {
 		t.Error("routes are on without a network")
 	}

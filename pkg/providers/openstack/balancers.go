@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
@@ -84,9 +85,13 @@ func (b *balancers) List(ctx context.Context, since time.Time) ([]*loadbalancers
 		for _, ip := range where(floating, func(ip *floatingips.FloatingIP) bool { return ip.PortID == lb.VipPortID }) {
 			summary.Addresses = slices.Insert(summary.Addresses, 0, ip.FloatingIP)
 		}
-		// One whose owner has left it to guests is no orphan.
-		if summary.Mark.ServiceUID == "" {
-			summary.Mark.Cluster = ""
+		// Only its members tell whose an unmarked one is.
+		if summary.ForService && summary.Mark.Cluster == "" && !pending(lb.ProvisioningStatus) {
+			t, err := b.octavia.tree(ctx, lb, since)
+			if err != nil {
+				return nil, err
+			}
+			summary.Targets = t.addresses()
 		}
 		summaries = append(summaries, summary)
 	}
@@ -94,7 +99,7 @@ func (b *balancers) List(ctx context.Context, since time.Time) ([]*loadbalancers
 }
 
 func summarize(lb *balancer) *loadbalancers.Balancer {
-	return &loadbalancers.Balancer{ID: lb.ID, Name: lb.Name, Mark: markOf(lb.Tags), Addresses: []string{lb.VipAddress}}
+	return &loadbalancers.Balancer{ID: lb.ID, Name: lb.Name, Mark: markOf(lb.Tags), ForService: strings.HasPrefix(lb.Name, namePrefix), Addresses: []string{lb.VipAddress}}
 }
 
 func (b *balancers) Plan(ctx context.Context, in *loadbalancers.Intent, since time.Time) (*loadbalancers.Plan, error) {

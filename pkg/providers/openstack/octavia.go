@@ -17,6 +17,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/monitors"
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/pools"
 	"github.com/gophercloud/gophercloud/v2/pagination"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/causeway-ccm/causeway/internal/shared"
@@ -196,6 +197,16 @@ type tree struct {
 	monitors map[string]*monitors.Monitor
 
 	stamp, stampSeenAt, readAt time.Time
+}
+
+func (t *tree) addresses() []string {
+	addresses := sets.New[string]()
+	for _, members := range t.members {
+		for _, member := range members {
+			addresses.Insert(member.Address)
+		}
+	}
+	return sets.List(addresses)
 }
 
 // final reports whether every change under this stamp is in the tree.

@@ -22,7 +22,7 @@ func newProvider(settings providers.Settings) (*providers.Provider, error) {
 	sessions.serverID = servers.ServerID
 	router := &router{neutron: neutron, id: cfg.Route.RouterID}
 
-	provider := &providers.Provider{Instances: servers, Warnings: cfg.warnings}
+	provider := &providers.Provider{Instances: servers, CheckFilters: neutron.checkFilters, Warnings: cfg.warnings}
 	if router.id != "" {
 		provider.Routes = router
 	}
