@@ -164,7 +164,7 @@ func TestChartValues(t *testing.T) {
 		}
 	}
 	for _, cidr := range []string{"10.244.0.0", "10.244.0.256/16", "10.244.0.0/33", "0.0.0.0/0", "10.1.0.0/16,10.2.0.0/16", "fd00:::/56"} {
-		if result := template(fmt.Sprintf("{provider: hcloud, clusterCIDR: %q}", cidr)); result.Code == 0 {
+		if result := template(fmt.Sprintf("{provider: hcloud, clusterCIDR: %q}", cidr)); result.Code == 0 || !strings.Contains(result.Stderr, "/clusterCIDR") {
 			t.Errorf("clusterCIDR=%s is accepted", cidr)
 		}
 	}

@@ -24,7 +24,6 @@ var suites = map[string]suite{
 			{"50 nodes at once, network locks", func(b *bench) string { return b.onHetzner(true).burst(50) }},
 			{"50 nodes at once, no locks", func(b *bench) string { return b.onHetzner(false).burst(50) }},
 			{"10 two-port Services on 20 nodes", func(b *bench) string { return b.onHetzner(true).services(10, 20) }},
-			{"restart with 10 settled Services", func(b *bench) string { return b.onHetzner(true).restart(10, 20) }},
 			{"recovery", func(b *bench) string { return b.onHetzner(true).recovery() }},
 			{"idle, 60 nodes of which 3 are off", func(b *bench) string { return b.onHetzner(false).idle(60, 3, 1) }},
 		},
@@ -33,7 +32,6 @@ var suites = map[string]suite{
 		work: []work{
 			{"20 nodes at once", func(b *bench) string { return b.onOpenStack().burst(20) }},
 			{"4 two-port Services on 5 nodes", func(b *bench) string { return b.onOpenStack().services(4, 5) }},
-			{"restart with 4 settled Services", func(b *bench) string { return b.onOpenStack().restart(4, 5) }},
 			{"idle, 21 nodes of which 1 is off", func(b *bench) string { return b.onOpenStack().idle(21, 1, 1) }},
 		},
 	},

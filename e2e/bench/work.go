@@ -97,20 +97,17 @@ func (b *bench) expose(services int) {
 	}
 }
 
+// services also restarts the controller on what it has built.
 func (b *bench) services(services, nodes int) string {
-	b.startWith(nodes)
-	return b.measure(func() { b.expose(services) })
-}
-
-func (b *bench) restart(services, nodes int) string {
 	const watchFor = 25 * time.Second
-	b.services(services, nodes)
+	b.startWith(nodes)
+	built := b.measure(func() { b.expose(services) })
 	b.controller.Kill()
 	before := len(b.cloud.Calls())
 	b.start()
 	time.Sleep(watchFor - quietFor)
 	calls := b.cloud.Calls()[before:]
-	return fmt.Sprintf("%d calls, %d writes in the first %s", len(calls), len(calls.Writes()), watchFor)
+	return fmt.Sprintf("%s; in %s after a restart %d calls, %d writes", built, watchFor, len(calls), len(calls.Writes()))
 }
 
 // recovery times the reactions that have a promised limit.

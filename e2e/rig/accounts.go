@@ -16,7 +16,9 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
-const auditPolicy = `{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata, userGroups: ["system:serviceaccounts"]}]}`
+const auditPolicy = `apiVersion: audit.k8s.io/v1
+kind: Policy
+rules: [{level: Metadata, userGroups: ["system:serviceaccounts"]}]`
 
 // KubeconfigOf returns the path of a kubeconfig with a token of a ServiceAccount in kube-system.
 func (c *Cluster) KubeconfigOf(account string) string {

@@ -60,7 +60,7 @@ func StartControlPlane() (*ControlPlane, error) {
 	env.ControlPlane.GetAPIServer().Configure().Set("audit-policy-file", filepath.Join(dir, "policy")).Set("audit-log-path", filepath.Join(dir, "log"))
 	config, err := env.Start()
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
 	config.WarningHandlerWithContext = rest.NoWarnings{}
 	clientset, err := kubernetes.NewForConfig(config)

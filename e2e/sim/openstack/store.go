@@ -114,7 +114,7 @@ func (s store) addPort(fields Object, subnets []Object, wanted string) Object {
 		fixed = append(fixed, Object{"subnet_id": subnet.ID(), "ip_address": s.allocate(subnet, wanted)})
 	}
 	return s.add("ports", Object{
-		"network_id": subnets[0]["network_id"], "fixed_ips": fixed, "status": "ACTIVE", "port_security_enabled": true,
+		"network_id": subnets[0]["network_id"], "fixed_ips": fixed, "device_id": "", "status": "ACTIVE", "port_security_enabled": true,
 		"allowed_address_pairs": []any{}, "security_groups": []any{},
 	}.with(fields))
 }
