@@ -24,7 +24,7 @@ func newProxy(transport http.RoundTripper, endpoints ...string) *proxy {
 		parsed, _ := url.Parse(endpoint) // The SDK has used it already.
 		origin := &url.URL{Scheme: parsed.Scheme, Host: parsed.Host}
 		p.origins = append(p.origins, origin)
-		mux.Handle(fmt.Sprintf("/%d/", i), http.StripPrefix(fmt.Sprint("/", i), &httputil.ReverseProxy{
+		mux.Handle(prefix(i)+"/", http.StripPrefix(prefix(i), &httputil.ReverseProxy{
 			Transport: transport,
 			Rewrite: func(r *httputil.ProxyRequest) {
 				r.SetURL(origin)
@@ -43,10 +43,13 @@ func newProxy(transport http.RoundTripper, endpoints ...string) *proxy {
 	return p
 }
 
+// prefix has no digit, which the SDK would take for an API version.
+func prefix(origin int) string { return fmt.Sprintf("/origin-%c", 'a'+origin) }
+
 func (p *proxy) rewrite(front, text string) string {
 	var pairs []string
 	for i, origin := range p.origins {
-		pairs = append(pairs, origin.String(), fmt.Sprint(front, "/", i))
+		pairs = append(pairs, origin.String(), front+prefix(i))
 	}
 	return strings.NewReplacer(pairs...).Replace(text)
 }

@@ -1,6 +1,7 @@
 package instances
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -43,14 +44,32 @@ func (d *Directory) ConfirmGone(ctx context.Context, node *v1.Node) error {
 	return err
 }
 
-// CheckSight returns [ErrBlind] if Nodes name servers of this cloud and the
-// credentials find none of them. It accepts whatever was read before.
+// CheckSight returns [ErrBlind] if Nodes should have servers in this cloud and the
+// credentials find none of them. It accepts whatever was seen before.
 func (d *Directory) CheckSight(ctx context.Context) error {
 	nodes := d.identifiedNodes()
-	if len(nodes) == 0 || d.witness(nodes, time.Time{}) != nil {
+	if len(nodes) == 0 {
+		return d.checkSightByName(ctx)
+	}
+	if d.witness(nodes, time.Time{}) != nil {
 		return nil
 	}
 	return d.checkSight(ctx, time.Now())
+}
+
+// checkSightByName is for a new cluster, whose Nodes have no provider IDs yet.
+func (d *Directory) checkSightByName(ctx context.Context) (err error) {
+	for _, found := range d.FindAll(ctx, d.nodes(), time.Now().Add(-joinRetryGap)) {
+		switch {
+		case found.Err == nil, errors.Is(found.Err, errAmbiguous):
+			return nil
+		case errors.Is(found.Err, ErrNotFound):
+			err = cmp.Or(err, ErrBlind)
+		case !errors.Is(found.Err, ErrNotOurs):
+			err = found.Err
+		}
+	}
+	return err
 }
 
 func (d *Directory) checkSight(ctx context.Context, since time.Time) error {

@@ -81,6 +81,9 @@ type Plan struct {
 	Warnings []*cloudapi.Warning
 	// NoTargets says that no Node qualifies as a target.
 	NoTargets bool
+	// WrittenAt may be set by a step that only waited after its last write. The next
+	// plan then accepts reads made since, such as the poll that ended the wait.
+	WrittenAt time.Time
 	// Status is what the Service should show once no step is left.
 	Status v1.LoadBalancerStatus
 	// Annotations are then written to the Service; an empty value removes one.

@@ -36,6 +36,7 @@ const (
 type Intent struct {
 	Service *v1.Service
 	// Nodes may be targets, before any selector. The Ready ones come first, then by name.
+	// In a removal they are all of the cluster's, without servers, as evidence of ownership.
 	Nodes []Node
 	Owners
 }

@@ -42,8 +42,10 @@ type Reconciler struct {
 
 // lastWrite says which reads are too old for a Service.
 type lastWrite struct {
-	at, failedAt time.Time
-	removal      bool
+	at time.Time
+	// failedAt has the servers read again: a step often fails because one was deleted or detached.
+	failedAt time.Time
+	removal  bool
 }
 
 // NewReconciler returns a Reconciler. owners is called for every plan.
@@ -70,9 +72,11 @@ func (r *Reconciler) plan(ctx context.Context, service *v1.Service, removal bool
 	intent := &Intent{Service: service, Owners: owners}
 	var plan *Plan
 	if removal {
+		for _, node := range r.nodes() {
+			intent.Nodes = append(intent.Nodes, Node{Node: node, ServerID: r.servers.ServerID(node)})
+		}
 		plan, err = r.cloud.PlanRemoval(ctx, intent, since)
 	} else if intent.Nodes, err = candidates(ctx, r.nodes(), r.servers, last.failedAt); err == nil {
-		// A step often fails because a server was deleted or detached, hence the fresh read above.
 		plan, err = r.cloud.Plan(ctx, intent, since)
 	}
 	if err != nil {
@@ -179,7 +183,7 @@ func (r *Reconciler) round(ctx context.Context, p pass, service *v1.Service, fir
 	}
 	if len(plan.Steps) > 0 {
 		err = apply(ctx, service, plan.Steps)
-		r.recordWrite(service, p.removal, err)
+		r.recordWrite(service, lastWrite{at: cmp.Or(plan.WrittenAt, time.Now()), removal: p.removal}, err)
 	}
 	return plan, err
 }
@@ -218,10 +222,9 @@ func (r *Reconciler) lastWrite(service *v1.Service) lastWrite {
 	return r.writes[service.UID]
 }
 
-func (r *Reconciler) recordWrite(service *v1.Service, removal bool, err error) {
+func (r *Reconciler) recordWrite(service *v1.Service, write lastWrite, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	write := lastWrite{at: time.Now(), removal: removal}
 	if err != nil && !errors.Is(err, cloudapi.ErrUnavailable) {
 		write.failedAt = write.at
 	}

@@ -217,3 +217,13 @@ func TestAnyAddressOfTheServerMayBeTheNodeIP(t *testing.T) {
 		s.Equal("the type of "+ip, got, want)
 	}
 }
+
+func TestANewClusterWithAnotherProjectsTokenDeletesNoRouteThere(t *testing.T) {
+	s, cloud := start(t, hetznersim.Options{}, env{"HCLOUD_TOKEN": "staging"})
+	theirs := cloud.AddOtherProject("staging", providertest.Route("10.244.7.0/24", cloud.SpareAddress()))
+	cloud.CreateServers("a")
+	s.SetNodes(rig.NewNode("a", "10.244.0.0/24"))
+	s.SettleRoutes()
+	left, _ := theirs()
+	s.Equal("the other project's routes", left, 1)
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"time"
 
 	octavialbs "github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 
@@ -84,7 +85,11 @@ func (d *diff) post(ctx context.Context, request octavialbs.CreateOpts, remember
 	if attach != nil && lb.VipPortID != "" {
 		err = attach(ctx, lb.VipPortID)
 	}
-	return errors.Join(err, d.octavia.await(ctx, lb.ID))
+	writtenAt := time.Now()
+	if err = errors.Join(err, d.octavia.await(ctx, lb.ID)); err == nil {
+		d.WrittenAt = writtenAt
+	}
+	return err
 }
 
 // checkMissingID refuses to replace a load balancer that the user named. One that OCCM

@@ -358,8 +358,13 @@ func TestWhatOCCMBuiltOnlyGainsMarks(t *testing.T) {
 	address := addressOf(service)
 	s.Ensure(service)
 	s.Equal("address after a deletion by hand", addressOf(service), address)
-	asOCCM(project, service)
-	s.Remove(service)
+	private := s.NewService("private", map[string]string{internal: "true"}, 81)
+	s.Ensure(private)
+	// Both were deleted before Causeway had marked anything.
+	for _, service := range []*v1.Service{service, private} {
+		asOCCM(project, service)
+		s.Remove(service)
+	}
 	s.Equal("leftovers", project.Leftovers(), []string{})
 }
 

@@ -29,7 +29,7 @@ const (
 	statusDeleted       = "DELETED"
 	statusPendingDelete = "PENDING_DELETE"
 
-	firstPoll, longestPoll = 300 * time.Millisecond, 5 * time.Second
+	firstPoll, longestPoll = 300 * time.Millisecond, 8 * time.Second
 	glanceEvery            = 50 * time.Millisecond
 	// stuckAfter is when a pending load balancer is reported. Booting an amphora takes minutes.
 	stuckAfter = 5 * time.Minute
