@@ -72,7 +72,7 @@ func TestRoutesAreDeletedOnlyInsideTheClusterCIDR(t *testing.T) {
 }
 
 func TestASupernetStays(t *testing.T) {
-	underBothRouteControllers(t, func(t *testing.T, w *anyWorld, flags ...string) {
+	underBothRouteControllers(t, func(_ *testing.T, w *anyWorld, flags ...string) {
 		supernet := providertest.Route("10.244.0.0/14", w.cloud.SpareAddress())
 		w.cloud.AddRoute(supernet)
 		_, needed := w.join("a")
@@ -89,7 +89,7 @@ func TestASupernetStays(t *testing.T) {
 }
 
 func TestAPodCIDROutsideTheRangeIsRoutedAndNeverDeleted(t *testing.T) {
-	onEachCloud(t, func(t *testing.T, w *anyWorld) {
+	onEachCloud(t, func(_ *testing.T, w *anyWorld) {
 		route := providertest.Route("10.42.0.0/24", w.cloud.CreateServers("a")[0].Address)
 		w.Join(rig.NewNode("a", "10.42.0.0/24"))
 		controller := w.start()

@@ -41,7 +41,7 @@ func decide(w world) *Plan {
 		exists: sets.New(w.table.Routes...),
 	}
 	if w.limit == 0 && len(w.table.Routes) > w.table.Limit {
-		p.Plan.limit = 0
+		p.limit = 0
 	}
 	p.chooseOwners()
 	for _, route := range w.table.Routes {
@@ -190,7 +190,7 @@ func (p *planner) obstacleTo(destination netip.Prefix) *cloudapi.Warning {
 		}
 		used++
 	}
-	if limit := p.Plan.limit; limit > 0 && used >= limit {
+	if limit := p.limit; limit > 0 && used >= limit {
 		return tableFull(p.table, limit, destination)
 	}
 	return nil

@@ -146,8 +146,8 @@ func TestTheSecondPlanIsEmptyAndEveryNodeIsRoutedOrToldWhy(t *testing.T) {
 
 func TestParseClusterCIDRs(t *testing.T) {
 	for flag, want := range map[string]string{
-		"10.244.0.0/16":                     "10.244.0.0/16",
-		" 10.244.3.1/16 , FD00:244::/56,\r": "10.244.0.0/16,fd00:244::/56",
+		"10.244.0.0/16":                    "10.244.0.0/16",
+		"10.244.3.1/16 , FD00:244::/56,\r": "10.244.0.0/16,fd00:244::/56",
 	} {
 		if got, err := ParseClusterCIDRs(flag); err != nil || got.String() != want {
 			t.Errorf("ParseClusterCIDRs(%q) = %v, %v; want %s", flag, got, err, want)

@@ -39,7 +39,7 @@ func (s *stock) ListRoutes(ctx context.Context, _ string) ([]*cloudprovider.Rout
 
 	var listed []*cloudprovider.Route
 	for _, d := range plan.Decisions {
-		route := &cloudprovider.Route{Name: d.Route.String(), DestinationCIDR: d.Destination.String()}
+		route := &cloudprovider.Route{Name: d.String(), DestinationCIDR: d.Destination.String()}
 		switch {
 		case !s.reconciler.cidrs.Contains(d.Destination):
 			continue
@@ -92,7 +92,7 @@ func (s *stock) CreateRoute(ctx context.Context, _, _ string, route *cloudprovid
 func (s *stock) DeleteRoute(ctx context.Context, _ string, route *cloudprovider.Route) error {
 	if plan := s.plan.Load(); plan != nil {
 		for _, d := range plan.Decisions {
-			if d.Verdict == Delete && d.Route.String() == route.Name {
+			if d.Verdict == Delete && d.String() == route.Name {
 				return s.reconciler.remove(ctx, []Route{d.Route})
 			}
 		}

@@ -19,9 +19,10 @@ import (
 
 // The one user that the simulator starts with.
 const (
-	User, Password = "demo", "secret"
-	Project        = "demo-project"
-	Region         = "RegionOne"
+	User     = "demo"
+	Password = "secret"
+	Project  = "demo-project"
+	Region   = "RegionOne"
 )
 
 // Options shape the cloud. The zero value has Neutron's default limits.

@@ -23,7 +23,7 @@ func (c *Cloud) neutronEndpoints() map[string]handler {
 		}
 	}
 	return map[string]handler{
-		"GET /network/v2.0/extensions": func(r request) (int, Object) {
+		"GET /network/v2.0/extensions": func(request) (int, Object) {
 			all := []Object{{"alias": "extraroute"}, {"alias": "standard-attr-tag"}}
 			if !c.opts.NoAtomicRoutes {
 				all = append(all, Object{"alias": "extraroute-atomic"})
