@@ -138,7 +138,9 @@ func (p *Project) build() {
 		return id
 	}
 	p.SubnetID, p.SubnetV6ID = addSubnet("10.0.0.0/24", 4), addSubnet("fd00:10::/64", 6)
-	p.t.Cleanup(p.empty)
+	if p.Sim == nil {
+		p.t.Cleanup(p.empty)
+	}
 }
 
 // empty deletes what the test and its controllers left.

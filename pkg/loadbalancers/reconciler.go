@@ -92,8 +92,19 @@ func (r *Reconciler) plan(ctx context.Context, service *v1.Service, removal bool
 	}
 	plan.Warnings = append(plan.Warnings, intent.UnknownAnnotations(annotationPrefix, []string{annotationAcceptOpen, AnnotationOwned})...)
 	keepLastTargets(plan)
+	plan.Warnings = distinct(plan.Warnings)
 	slices.SortStableFunc(plan.Steps, func(a, b Step) int { return cmp.Compare(a.Phase, b.Phase) })
 	return plan, nil
+}
+
+// distinct drops repeats, since a provider may find one problem on every port.
+func distinct(warnings []*cloudapi.Warning) []*cloudapi.Warning {
+	seen := map[cloudapi.Warning]bool{}
+	return slices.DeleteFunc(warnings, func(warning *cloudapi.Warning) bool {
+		repeated := seen[*warning]
+		seen[*warning] = true
+		return repeated
+	})
 }
 
 const reasonNoTargets = "NoLoadBalancerTargets"

@@ -178,6 +178,21 @@ func (c *Cloud) target(r request, kind string) Object {
 	return nil
 }
 
+// kindOf returns the kind that the path names. Members have paths of their own, under their pool.
+func kindOf(r request) string {
+	return strings.ReplaceAll(cmp.Or(r.PathValue("kind"), "members"), "-", "_")
+}
+
+// on passes the object that the path names to do.
+func (c *Cloud) on(do func(r request, kind string, object Object) (int, Object)) handler {
+	return func(r request) (int, Object) {
+		if object := c.target(r, kindOf(r)); object != nil {
+			return do(r, kindOf(r), object)
+		}
+		return notFound()
+	}
+}
+
 func singular(kind string) string { return strings.TrimSuffix(kind, "s") }
 
 // Edit runs change on each object of a kind, such as "ports", behind the controller's back.

@@ -7,21 +7,11 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
-	"strings"
 )
 
 const pairLimit = 10
 
 func (c *Cloud) neutronEndpoints() map[string]handler {
-	kindOf := func(r request) string { return strings.ReplaceAll(r.PathValue("kind"), "-", "_") }
-	on := func(do func(r request, kind string, object Object) (int, Object)) handler {
-		return func(r request) (int, Object) {
-			if object := c.target(r, kindOf(r)); object != nil {
-				return do(r, kindOf(r), object)
-			}
-			return notFound()
-		}
-	}
 	return map[string]handler{
 		"GET /network/v2.0/extensions": func(request) (int, Object) {
 			all := []Object{{"alias": "extraroute"}, {"alias": "standard-attr-tag"}}
@@ -37,14 +27,14 @@ func (c *Cloud) neutronEndpoints() map[string]handler {
 			return c.list(r, kindOf(r), c.store[kindOf(r)])
 		},
 		"POST /network/v2.0/{kind}": func(r request) (int, Object) { return c.create(r, kindOf(r)) },
-		"GET /network/v2.0/{kind}/{id}": on(func(_ request, kind string, object Object) (int, Object) {
+		"GET /network/v2.0/{kind}/{id}": c.on(func(_ request, kind string, object Object) (int, Object) {
 			return http.StatusOK, Object{singular(kind): object}
 		}),
-		"PUT /network/v2.0/{kind}/{id}": on(func(r request, kind string, object Object) (int, Object) {
+		"PUT /network/v2.0/{kind}/{id}": c.on(func(r request, kind string, object Object) (int, Object) {
 			return c.update(r, kind, object, r.body.Child(singular(kind)))
 		}),
-		"PUT /network/v2.0/{kind}/{id}/{action}": on(c.act),
-		"DELETE /network/v2.0/{kind}/{id}":       on(c.deleteResource),
+		"PUT /network/v2.0/{kind}/{id}/{action}": c.on(c.act),
+		"DELETE /network/v2.0/{kind}/{id}":       c.on(c.deleteResource),
 	}
 }
 

@@ -14,8 +14,6 @@ const StampLayout = "2006-01-02T15:04:05"
 
 func (c *Cloud) octaviaEndpoints() map[string]handler {
 	const base = " /octavia/v2.0/lbaas/"
-	// Members have paths of their own, under their pool.
-	kindOf := func(r request) string { return cmp.Or(r.PathValue("kind"), "members") }
 	list := func(r request) (int, Object) {
 		var all []Object
 		for _, object := range c.store[kindOf(r)] {
@@ -26,26 +24,18 @@ func (c *Cloud) octaviaEndpoints() map[string]handler {
 		return c.list(r, kindOf(r), all)
 	}
 	create := func(r request) (int, Object) { return c.createChild(r, kindOf(r)) }
-	on := func(do func(r request, kind string, object Object) (int, Object)) handler {
-		return func(r request) (int, Object) {
-			if object := c.target(r, kindOf(r)); object != nil {
-				return do(r, kindOf(r), object)
-			}
-			return notFound()
-		}
-	}
 	return map[string]handler{
 		"GET /octavia/{$}": func(request) (int, Object) {
 			return http.StatusOK, Object{"versions": []Object{{"id": "v2.0"}, {"id": fmt.Sprint("v2.", c.opts.OctaviaMinor)}}}
 		},
 		"POST" + base + "loadbalancers": c.createBalancer,
-		"GET" + base + "{kind}/{id}": on(func(_ request, kind string, object Object) (int, Object) {
+		"GET" + base + "{kind}/{id}": c.on(func(_ request, kind string, object Object) (int, Object) {
 			return http.StatusOK, Object{singular(kind): c.render(kind, object)}
 		}),
 		"GET" + base + "{kind}": list, "GET" + base + "pools/{pool}/members": list,
 		"POST" + base + "{kind}": create, "POST" + base + "pools/{pool}/members": create,
-		"PUT" + base + "{kind}/{id}": on(c.updateChild), "PUT" + base + "pools/{pool}/members/{id}": on(c.updateChild),
-		"DELETE" + base + "{kind}/{id}": on(c.deleteChild), "DELETE" + base + "pools/{pool}/members/{id}": on(c.deleteChild),
+		"PUT" + base + "{kind}/{id}": c.on(c.updateChild), "PUT" + base + "pools/{pool}/members/{id}": c.on(c.updateChild),
+		"DELETE" + base + "{kind}/{id}": c.on(c.deleteChild), "DELETE" + base + "pools/{pool}/members/{id}": c.on(c.deleteChild),
 		"PUT" + base + "pools/{pool}/members": c.replaceMembers,
 	}
 }
