@@ -1,6 +1,8 @@
 PROVIDER ?= hcloud
 # A tag such as v1.2.3 if there is one, and else the commit. Both forms suit an image tag and a chart.
-VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null || echo v0.0.0-g$$(git describe --always --exclude '*' --dirty 2>/dev/null || echo unknown))
+ifndef VERSION
+VERSION := $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null || echo v0.0.0-g$$(git describe --always --exclude '*' --dirty 2>/dev/null || echo unknown))
+endif
 PLATFORMS ?= linux-amd64 linux-arm64
 # Set IMAGE to a repository to push the image there.
 IMAGE ?=
