@@ -102,10 +102,10 @@ func (r *Reconciler) findServers(ctx context.Context, table *Table, nodes []*v1.
 	for _, node := range identified {
 		wrong, missing := false, false
 		for _, c := range claimsOf(node, found[node.Name], false, table) {
-			if c.state == routable {
-				missing = missing || !gateways[c.Destination].Has(c.Gateway)
-				wrong = wrong || gateways[c.Destination].Clone().Delete(c.Gateway).Len() > 0
-			}
+			missing = missing || c.state == routable && !gateways[c.Destination].Has(c.Gateway)
+			// Without a gateway any route is wrong. That is how a server looks while it is being deleted.
+			hasServer := found[node.Name].Server != nil && c.state != unsupported
+			wrong = wrong || hasServer && gateways[c.Destination].Clone().Delete(c.Gateway).Len() > 0
 		}
 		server := found[node.Name].Server
 		seemsAttached := server != nil && slices.ContainsFunc(server.Private, table.admitsGateway)

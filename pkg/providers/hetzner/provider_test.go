@@ -227,3 +227,16 @@ func TestANewClusterWithAnotherProjectsTokenDeletesNoRouteThere(t *testing.T) {
 	left, _ := theirs()
 	s.Equal("the other project's routes", left, 1)
 }
+
+// A server that is being deleted leaves the network first.
+func TestARouteGoesWithAServerThatWasLastSeenDetached(t *testing.T) {
+	s, cloud := start(t, hetznersim.Options{}, nil)
+	leaving := s.Join("stays", "leaving")[1]
+	s.SettleRoutes()
+	cloud.EditServer(leaving, func(server *hetznersim.Server) { server.Private = netip.Addr{} })
+	s.SettleRoutes()
+	s.Equal("routes while the server exists", len(cloud.Routes()), 2)
+	cloud.DeleteServer(leaving)
+	s.SettleRoutes()
+	s.Equal("routes", len(cloud.Routes()), 1)
+}
