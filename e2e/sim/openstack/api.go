@@ -60,6 +60,10 @@ func Start(t providertest.T, opts Options) *Cloud {
 	c := &Cloud{t: t, opts: opts, store: store{}, secrets: map[string]string{Password: Project}, tokens: map[string]string{}}
 	public := c.add("networks", Object{"name": "public", "router:external": true})
 	public["subnets"] = []any{c.add("subnets", Object{"name": "public-a", "network_id": public.ID(), "cidr": "198.18.0.0/24", "ip_version": 4}).ID()}
+	open := c.add("security_groups", Object{"name": "default"})
+	for _, direction := range []string{"ingress", "egress"} {
+		c.add("security_group_rules", Object{"security_group_id": open.ID(), "direction": direction, "ethertype": "IPv4"})
+	}
 	c.add("flavors", Object{"name": "small"})
 	c.add("images", Object{"name": "image"})
 

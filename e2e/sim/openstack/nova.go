@@ -39,7 +39,8 @@ func (c *Cloud) createServer(r request) (int, Object) {
 		"name": asked["name"], "status": "ACTIVE", "project_id": r.project, "OS-EXT-AZ:availability_zone": "nova", "flavor": Object{"original_name": "small"},
 	})
 	for _, network := range asked.Children("networks") {
-		c.addPort(Object{"device_id": server.ID(), "device_owner": "compute:nova", "project_id": r.project}, c.where("subnets", "network_id", network["uuid"]), "")
+		port := Object{"device_id": server.ID(), "device_owner": "compute:nova", "project_id": r.project, "security_groups": []any{c.store["security_groups"][0].ID()}}
+		c.addPort(port, c.where("subnets", "network_id", network["uuid"]), "")
 	}
 	return http.StatusAccepted, Object{"server": Object{"id": server.ID()}}
 }

@@ -4,7 +4,10 @@ package openstack
 
 import (
 	"context"
+	"errors"
 	"fmt"
+
+	"github.com/gophercloud/gophercloud/v2"
 
 	"github.com/causeway-ccm/causeway/pkg/providers"
 )
@@ -33,7 +36,8 @@ func newProvider(settings providers.Settings) (*providers.Provider, error) {
 		session, err := sessions.get(ctx)
 		switch {
 		case refusesLogin(err):
-			return fmt.Errorf("the credentials in %s are refused: %s", cfg.source, err.Error())
+			reply, _ := errors.AsType[gophercloud.ErrUnexpectedResponseCode](err)
+			return fmt.Errorf("the credentials in %s are refused: %w", cfg.source, refusal{reply})
 		case err != nil:
 			return err
 		case cfg.LoadBalancer.Enabled && session.octavia == nil:
